@@ -35,11 +35,11 @@ class Cell(NamedTuple):
     features: int
 
 
-def make_data(cell, seed=2027):
+def make_data(cell, seed=2028):
     """Training rows and targets, then new rows and their true probabilities.
 
     The truth is a small random network on at most 20 of the features. Shares scatter round it with a
-    precision of five per class, and counts have totals of 50 to 500.
+    precision of five per class, and counts have totals of 50 to 500. Work on the engines uses other seeds.
     """
     random = np.random.default_rng([seed, cell.classes, cell.features])
     used = min(cell.features, 20)

@@ -157,3 +157,16 @@ def test_running_out_of_rounds_warns():
 def test_bad_options_are_named(option, value):
     with pytest.raises(ValueError, match=f"Boosted's {option}"):
         classifier(**{option: value}).fit(*stripes())
+
+
+def test_rows_that_take_turns_all_teach(monkeypatch):
+    monkeypatch.setattr("dirichlearn.engines.boosted.bag._WINDOW_CELLS", 1)
+    X = np.repeat(
+        [[0.0], [1.0], [2.0]], 4000, axis=0
+    )  # in order, so that each of the two windows lacks a value
+    counts = np.array([[80.0, 20.0], [50.0, 50.0], [20.0, 80.0]])[X[:, 0].astype(int)]
+    targets = Counts(counts, 2, np.ones(12_000), np.arange(12_000))
+    fold = folds(targets, 4, 0)[0]
+    bag = Bag(Grounds([X], np.zeros(1, bool), Settings(0.5, 8, 1, 1e-3)), targets, fold, np.zeros(2), 0)
+    bag.grow(0, 60, precision=1e6)
+    assert_allclose(softmax(bag.held_out, axis=1), counts[fold.test] / 100, atol=0.01)

@@ -129,7 +129,7 @@ def total_variation(first, second):
 def test_merged_cells_stay_within_the_tolerance(features, options):
     X, y, _ = large_problem(15_000, features)
     new = large_problem(500, features, 1)[0]
-    engine = dl.KernelCounts(tuning_rows=600, **options)
+    engine = dl.KernelCounts(tuning_rows=600, **{"tolerance": 0.005} | options)
     model = dl.DirichletClassifier(engine).fit(X, y)
     merged, exact = model.predict_distribution(new), exact_twin(model).predict_distribution(new)
     error = total_variation(merged.mean, exact.mean)
@@ -168,3 +168,11 @@ def test_a_large_table_is_learned_in_little_memory():
     tracemalloc.stop()
     assert peak < 100e6
     assert total_variation(mean, truth[40_000:]) < 0.05
+
+
+def test_the_automatic_tolerance_costs_little_beside_the_models_own_error():
+    X, y, truth = large_problem(16_000, 5)
+    model = dl.DirichletClassifier(dl.KernelCounts(tuning_rows=400)).fit(X[500:], y[500:])
+    merged, exact = (each.predict_proba(X[:500]) for each in (model, exact_twin(model)))
+    assert model.posterior_.cells is not None
+    assert total_variation(merged, truth[:500]) < 1.05 * total_variation(exact, truth[:500])

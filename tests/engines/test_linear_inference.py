@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 from statsmodels.stats.multitest import multipletests
 
 import dirichlearn as dl
+from dirichlearn.engines.linear.covariance import DiagonalCovariance, Rotation
 
 PLAIN = dl.Linear(penalty=0)
 NUMBERS = ["estimate", "std_error", "z", "p", "low", "high"]
@@ -236,3 +237,16 @@ def test_effects_are_average_changes_in_the_predictions(table, engine):
         model.effects(X, ["agee"])
     with pytest.raises(ValueError, match="Give a pair from 'p', 'q', 'r'"):
         model.effects(X, {"site": 1})
+
+
+@pytest.mark.parametrize("idle", [0, 4])
+def test_a_rotated_covariance_times_vectors_is_the_dense_product(idle):
+    random = np.random.default_rng(0)
+    rotation = Rotation(np.arange(1, 8), np.linalg.qr(random.normal(size=(7, 7)))[0], idle)
+    first, second = random.random((2, 9, 3)) + np.array([0, 30])[:, None, None]
+    first[0] = second[0]
+    first[1 : 1 + idle] = second[1 : 1 + idle] = 0.0
+    covariance = DiagonalCovariance.invert(rotation, first, second, np.full(9, 2.0), np.arange(0), np.ones(3))
+    vectors = random.normal(size=(9, 3))
+    quadratic = np.diagonal(covariance.logit_variance(vectors.T))  # v' C v, by way of the rows
+    assert_allclose(np.sum(vectors * covariance.times(vectors), axis=0), quadratic)

@@ -11,6 +11,10 @@ from dirichlearn.parallel import blocks, own_threads, parallel_map
 BLOCK = 16_000
 _SORTED_AT_ONCE = 1 << 17
 
+# glibc gives free memory back to the system beyond twice the largest array yet freed (mallopt(3)). Until that
+# exceeds the working arrays of a block, here or in an engine, each block faults its pages in anew.
+np.empty(2**21)
+
 
 def in_blocks(formula: Callable[..., Sequence[Array]], *arrays: Array, block: int = BLOCK) -> Sequence[Array]:
     """`formula(*arrays)`, at most `block` rows at a time, for a formula that treats each row alone."""

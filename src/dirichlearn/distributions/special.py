@@ -29,10 +29,6 @@ _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 _EVEN = 2.0 * np.arange(1, len(_BERNOULLI) + 1)
 _AT_HALF = (2 ** (1 - _EVEN) - 1) * _BERNOULLI
 
-# glibc gives free memory back to the system beyond twice the largest array yet freed (mallopt(3)). Until that
-# exceeds a block's working arrays, every block faults its pages in anew, which doubles its time.
-np.empty(32 * BLOCK)
-
 
 def _economised(series: Array, terms: int) -> list[float]:
     """Chebyshev economisation of a series in 1 / h^2, highest power first."""

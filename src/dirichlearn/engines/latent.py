@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from dirichlearn._typing import Array
 from dirichlearn.distributions.dirichlet import rest_of_row
+from dirichlearn.distributions.likelihood import row_sums
 from dirichlearn.parallel import blocks
 from dirichlearn.prediction import Prediction
 from dirichlearn.targets import probabilities
@@ -50,6 +51,17 @@ def log_odds_variance(mean: Array, variance: Array) -> Array:
     return variance + rest_of_row(mean**2 * variance) / rest_of_row(mean) ** 2
 
 
+def own_curvature(information: Array, mean: Array) -> Array:
+    """(n, K): the diagonal of P' diag(information) P with P = I - 1 p', times K / (K - 1).
+
+    The factor allows for the logits' freedom to shift together. Treating them as independent with these
+    curvatures is then exact for two classes, and for equal ones.
+    """
+    classes = mean.shape[1]
+    diagonal = information + mean * (mean * row_sums(information)[:, None] - 2 * information)
+    return diagonal * (classes / (classes - 1))
+
+
 def from_log_odds(mean: Array, variance: Array, precision: Array | float = np.inf) -> Prediction:
     """Give each class the beta distribution with this mean whose log odds have this variance.
 
@@ -62,6 +74,14 @@ def from_log_odds(mean: Array, variance: Array, precision: Array | float = np.in
     variance = np.maximum(variance, 1e-300)
     evidence = (1 + np.sqrt(1 + 4 * quadratic * variance)) / (2 * variance * spread + 1e-30)
     return Prediction.from_evidence(mean, evidence, precision)
+
+
+def doubted(prediction: Prediction, doubt: Array | float) -> Prediction:
+    """Move each variance that part of the way to p (1 - p), which leaves the row worth at most 1 / doubt - 1."""
+    if not np.any(doubt):
+        return prediction
+    room = prediction.mean * np.maximum(1 - prediction.mean, 1e-15)
+    return replace(prediction, variance=prediction.variance + doubt * (room - prediction.variance).clip(0))
 
 
 def beyond_the_data(prediction: Prediction, outside: Array, centre: Array | None = None) -> Prediction:

@@ -9,14 +9,16 @@ import numpy as np
 from dirichlearn.engines import ENGINES, resolve_engine
 from dirichlearn.engines.auto.novelty import Novelty
 from dirichlearn.engines.auto.posterior import BlendMember, BlendPosterior
-from dirichlearn.engines.auto.weighing import log_loss, weigh
+from dirichlearn.engines.auto.weighing import curvature_discount, log_loss, weigh
 from dirichlearn.engines.base import Engine
 from dirichlearn.engines.boosted.engine import Boosted
 from dirichlearn.engines.constant import fit_constant
 from dirichlearn.engines.holding_out import bagging_folds, tested
 from dirichlearn.engines.linear import Linear
-from dirichlearn.engines.narrowing import fit_narrowed
+from dirichlearn.engines.narrowing import fit_narrowed, narrowed
 from dirichlearn.engines.precision import PrecisionModel
+from dirichlearn.engines.shortfall import overlooked_doubt
+from dirichlearn.engines.widening import Widening
 from dirichlearn.features import Features
 from dirichlearn.targets import Targets
 from dirichlearn.training import Step, Training
@@ -80,8 +82,8 @@ class Auto(Engine):
         members: dict[str, BlendMember] = {}
         held_out = []
         for name, engine, own in turns():
-            if members and isinstance(engine, Boosted) and not targets.has_precision:
-                own = _giving_up(own, min(member.log_loss for member in members.values()), targets.n_classes)
+            if members and isinstance(engine, Boosted):
+                own = _giving_up(own, min(member.log_loss for member in members.values()), targets)
             if novelty.columns is None or isinstance(engine, Linear):
                 posterior, prediction = engine.fit_validated(features, targets, own, splits)
             else:
@@ -90,7 +92,12 @@ class Auto(Engine):
             held_out.append(prediction)
 
         bagged = np.array([isinstance(candidates[name], Boosted) for name in members])
-        blend = weigh(held_out, bagged, features.take(rows), held, constant, training.seed)
+        seen = features.take(rows)
+        blend = weigh(held_out, bagged, seen, held, constant, training.seed)
+        widening = Widening(curvature_discount(blend, held_out, [candidates[name] for name in members]))
+        doubt = overlooked_doubt(
+            narrowed(seen, novelty.columns), held, widening(blend.held_out), len(targets)
+        )
         for name, weight, kept in zip(list(members), blend.weights, blend.kept, strict=True):
             member = members[name]
             members[name] = replace(
@@ -98,21 +105,33 @@ class Auto(Engine):
             )
         listed = tuple(members.get(name, BlendMember(name, 0.0, np.nan, None)) for name in candidates)
         smoothing = 0.0 if targets.has_precision else _SMOOTHING / max(len(targets), targets.weights.sum())
+        losses = blend.log_loss, blend.base_log_loss
         return BlendPosterior(
-            listed, constant.mean, blend.precision, novelty, blend.log_loss, blend.base_log_loss, smoothing
+            listed,
+            constant.mean,
+            blend.precision,
+            novelty,
+            *losses,
+            smoothing,
+            replace(widening, doubt=doubt),
         )
 
 
-def _giving_up(training: Training, best: float, classes: int) -> Training:
-    """End boosting once it is heading for over twice the `best` log loss, from where it would add almost nothing.
+def _giving_up(training: Training, best: float, targets: Targets) -> Training:
+    """End boosting once it is heading so far above the `best` log loss that it would add almost nothing.
 
-    The forecast is that the loss falls again by the factor that it fell over the last half of the steps.
+    That is over twice the loss of labels, or 1.4 times the scatter of counts and shares in each direction. The
+    forecast is that the loss falls again as it did over the last half of the steps.
     """
-    losses = []
+    losses, classes = [], targets.n_classes
 
     def callback(step: Step) -> bool:
         losses.append(step.loss)
-        hopeless = len(losses) >= max(30, classes) and step.loss**2 > 2.2 * best * losses[len(losses) // 2]
+        earlier = losses[len(losses) // 2]
+        if targets.has_precision:
+            hopeless = len(losses) >= 30 and 2 * step.loss - earlier > best + (classes - 1) / 2 * np.log(1.4)
+        else:
+            hopeless = len(losses) >= max(30, classes) and step.loss**2 > 2.2 * best * earlier
         return bool(training.callback is not None and training.callback(step)) or hopeless
 
     return replace(training, callback=callback)

@@ -1,6 +1,6 @@
 """A fitted blend."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from dirichlearn.engines.auto.pooling import pooled, pooled_mean
 from dirichlearn.engines.base import Posterior
 from dirichlearn.engines.latent import beyond_the_data, faded
 from dirichlearn.engines.precision import PrecisionModel
+from dirichlearn.engines.widening import Widening
 from dirichlearn.features import Features
 from dirichlearn.prediction import Prediction
 from dirichlearn.stored import Stored
@@ -33,6 +34,7 @@ class BlendPosterior(Posterior):
     log_loss: float  # of the blend, on the held-out rows
     base_log_loss: float
     smoothing: float = 0.0  # see `pooled_mean`
+    widening: Widening = field(default_factory=Widening)
 
     block_rows: ClassVar[int] = 1024
 
@@ -58,4 +60,4 @@ class BlendPosterior(Posterior):
             [kept.predict_all(features) for kept in self._kept], self._weights, self.base, self.smoothing
         )
         prediction = beyond_the_data(prediction, self.novelty.outside(features), self.base)
-        return self.precision.applied(prediction, features)
+        return self.widening(self.precision.applied(prediction, features))

@@ -9,8 +9,11 @@ from scipy.special import expit
 
 from dirichlearn._typing import Array
 from dirichlearn.engines.auto.pooling import fit_weights, pooled
+from dirichlearn.engines.base import Engine
 from dirichlearn.engines.constant import ConstantPosterior
+from dirichlearn.engines.gp import GaussianProcess
 from dirichlearn.engines.holding_out import chance_gain, independent_rows
+from dirichlearn.engines.linear import Linear
 from dirichlearn.engines.precision import PrecisionModel, learn_precision
 from dirichlearn.features import Features
 from dirichlearn.prediction import Prediction
@@ -26,6 +29,7 @@ class Weighing(NamedTuple):
     precision: PrecisionModel
     log_loss: float
     base_log_loss: float
+    held_out: Prediction
 
 
 def log_loss(prediction: Prediction, targets: Targets) -> float:
@@ -52,11 +56,26 @@ def weigh(
     def scored(weights: Array) -> Weighing:
         blend = pooled(list(compress(parts, kept)), weights[kept], constant.mean)
         precision = learn_precision(features, targets, blend, seed)
-        return Weighing(
-            weights, kept, precision, log_loss(precision.applied(blend, features), targets), base_loss
-        )
+        loss = log_loss(precision.applied(blend, features), targets)
+        return Weighing(weights, kept, precision, loss, base_loss, blend)
 
     # A gain that chance could give counts only in part.
     whole = scored(weights)
     trust = expit(independent_rows(targets) * (max(base_loss - whole.log_loss, 0.0) - chance_gain(targets)))
     return whole if trust > 0.99 else scored(trust * weights)
+
+
+def curvature_discount(blend: Weighing, parts: Sequence[Prediction], engines: Sequence[Engine]) -> float:
+    """For a `Widening`: the linear engine's variance holds only if the truth is linear.
+
+    It takes nearly all the weight where that is so. Where it shares the weight, the truth is curved in ways that
+    the rows cannot pin down, and most of the Gaussian process's variance is due. Set by interval coverage.
+    """
+    linear = np.array([isinstance(engine, Linear) for engine in engines])
+    share = blend.weights[linear].sum() / (blend.weights.sum() + 1e-300)
+    pairs = zip(parts, engines, strict=True)
+    curved = min(
+        (p.variance.sum() for p, engine in pairs if isinstance(engine, GaussianProcess)), default=0.0
+    )
+    due = min(2 * share, 2 * (1 - share), 0.8) * curved
+    return float(np.clip(due / (blend.held_out.variance.sum() + 1e-300), 1.0, 8.0))

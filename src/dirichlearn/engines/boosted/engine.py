@@ -14,17 +14,22 @@ from dirichlearn.engines.boosted.styles import Grounds, Settings
 from dirichlearn.engines.boosted.whitening import Whitening
 from dirichlearn.engines.constant import fit_constant
 from dirichlearn.engines.holding_out import bagging_folds, chance_gain, tested
-from dirichlearn.engines.narrowing import fit_narrowed, fullest_columns
+from dirichlearn.engines.narrowing import NarrowedPosterior, fullest_columns, narrowed
+from dirichlearn.engines.optimism import fit_discount
 from dirichlearn.engines.precision import learn_precision
+from dirichlearn.engines.shortfall import overlooked_doubt
+from dirichlearn.engines.widening import Widening
 from dirichlearn.features import Design, Features
 from dirichlearn.parallel import own_threads, parallel_map
 from dirichlearn.prediction import Prediction
-from dirichlearn.targets import MAX_PRECISION, MIN_PRECISION, Fold, Targets, folds
+from dirichlearn.targets import MAX_PRECISION, MIN_PRECISION, Fold, Targets, folds, probabilities
 from dirichlearn.training import Training
 
 _SMALL_CELLS = 20_000
 _JUDGED_CELLS = 2**18  # held-out counts or shares that are enough to stop by
 _TABLE_CELLS = 2**26  # the size budget of all leaf tables: 256 MB
+# Trees learn single rows by heart at little cost to others, and labels above all. Set by interval coverage.
+_ERROR_FACTORS = 0.5, 0.65
 
 
 class Boosted(Engine):
@@ -70,7 +75,7 @@ class Boosted(Engine):
             # With one row, nothing could show that a tree helps.
             self._settings(targets)
             return fit_constant(targets)
-        return self.fit_validated(features, targets, training, splits)[0]
+        return self._fit(features, targets, training, splits, alone=True)[0]
 
     def _settings(self, targets: Targets) -> Settings:
         self.check_number("learning_rate", 0, strict=True, also=["auto"])
@@ -100,8 +105,14 @@ class Boosted(Engine):
         self, features: Features, targets: Targets, training: Training, folds: Sequence[Fold]
     ) -> tuple[Posterior, Prediction]:
         """The folds are the bags, so held-out predictions cost no further fit."""
-        if (columns := fullest_columns(features)) is not None:
-            return fit_narrowed(self, columns, features, targets, training, folds)
+        return self._fit(features, targets, training, folds, alone=False)
+
+    def _fit(
+        self, features: Features, targets: Targets, training: Training, folds: Sequence[Fold], alone: bool
+    ) -> tuple[Posterior, Prediction]:
+        """Only a model that stands `alone` is widened: in a blend, the other members show its errors."""
+        columns = fullest_columns(features)
+        features = narrowed(features, columns)
         settings, constant = self._settings(targets), fit_constant(targets)
         start = np.log(constant.mean)
         design = Design.fit(replace(features, scale=True), targets.weights, max_levels=0)
@@ -117,7 +128,8 @@ class Boosted(Engine):
         forests = tuple(parallel_map(lambda i: bags[i].forests(marks[i]), range(len(bags))))
         scarcity = 1 / constant.evidence
 
-        def held_out(number: int) -> Prediction:
+        def held_out(number: int) -> tuple[Prediction, Array]:
+            """A fold's predictions, and the means from the bags that trained on it."""
             test, bag = folds[number].test, bags[number]
             # Disagreement with the bag that lacked a row would give its target away; the others' does not.
             others = [
@@ -126,14 +138,21 @@ class Boosted(Engine):
                 if b is not bag
             ]
             own = marks[number].logits[len(bag.targets) :].astype(float)
-            spread = variance_between(np.array(others or [own], float))
-            return believed(own, spread, scarcity + scarcity_of(marks[number].tally))
+            trained = np.array(others or [own], float)
+            prediction = believed(own, variance_between(trained), scarcity + scarcity_of(marks[number].tally))
+            return prediction, probabilities(trained.mean(axis=0))
 
-        prediction = Prediction.concatenate(list(parallel_map(held_out, range(len(bags)))))
-        seen = features.take(rows)
+        predictions, in_sample = zip(*parallel_map(held_out, range(len(bags))), strict=True)
+        prediction, seen, widening = Prediction.concatenate(predictions), features.take(rows), Widening()
+        if alone:
+            factor = _ERROR_FACTORS[targets.has_precision]
+            discount = fit_discount(held, prediction, np.concatenate(in_sample), lambda h: factor * h**1.5)
+            doubt = overlooked_doubt(seen, held, Widening(discount)(prediction), len(targets))
+            widening = Widening(discount, doubt)
         precision = learn_precision(seen, held, prediction, training.seed)
-        posterior = BoostedPosterior(start, scarcity, forests, precision, whitening)
-        return posterior, precision.applied(prediction, seen)
+        posterior = BoostedPosterior(start, scarcity, forests, precision, whitening, widening)
+        whole = posterior if columns is None else NarrowedPosterior(columns, posterior)
+        return whole, precision.applied(prediction, seen)
 
     def _boost(
         self, bags: list[Bag], judged: list[Targets], held: Targets, precision: float, training: Training

@@ -1,6 +1,6 @@
 """Predictions of bagged trees, with the evidence behind them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -9,8 +9,9 @@ from dirichlearn._typing import Array
 from dirichlearn.engines.base import Posterior
 from dirichlearn.engines.boosted.forest import Forest
 from dirichlearn.engines.boosted.whitening import Whitening
-from dirichlearn.engines.latent import beyond_the_data, faded, from_log_odds, log_odds_variance
+from dirichlearn.engines.latent import beyond_the_data, doubted, faded, from_log_odds, log_odds_variance
 from dirichlearn.engines.precision import PrecisionModel
+from dirichlearn.engines.widening import Widening
 from dirichlearn.features import Features
 from dirichlearn.prediction import Prediction
 from dirichlearn.targets import probabilities
@@ -27,9 +28,7 @@ def believed(logits: Array, spread: Array, scarcity: Array) -> Prediction:
     """
     mean = probabilities(logits)
     bagged = from_log_odds(mean, _DISAGREEMENT * log_odds_variance(mean, spread))
-    room = mean * np.maximum(1 - mean, 1e-15)
-    doubt = scarcity[:, None]
-    return replace(bagged, variance=bagged.variance + (room - bagged.variance).clip(0) * doubt / (1 + doubt))
+    return doubted(bagged, (scarcity / (1 + scarcity))[:, None])
 
 
 def scarcity_of(tally: Array) -> Array:
@@ -51,6 +50,7 @@ class BoostedPosterior(Posterior):
     bags: tuple[tuple[Forest, ...], ...]
     precision: PrecisionModel
     whitening: Whitening
+    widening: Widening = field(default_factory=Widening)
 
     block_rows: ClassVar[int] = 1024
 
@@ -75,4 +75,4 @@ class BoostedPosterior(Posterior):
         prediction = beyond_the_data(
             prediction, self.whitening.design.outside(features), probabilities(self.start)
         )
-        return self.precision.applied(prediction, features)
+        return self.widening(self.precision.applied(prediction, features))

@@ -6,6 +6,7 @@ import numpy as np
 
 from dirichlearn._typing import Array
 from dirichlearn.distributions.likelihood import row_sums
+from dirichlearn.engines.latent import own_curvature
 from dirichlearn.targets import Targets
 
 Order = Literal["F", "C"]
@@ -17,13 +18,13 @@ class Slopes(NamedTuple):
     mean: Array
     gradient: Array
     information: Array
-    curvature: Array  # the diagonal of P' diag(information) P, with P = I - 1 p', times K / (K - 1)
+    curvature: Array  # see `own_curvature`
     total: Array  # (n,): of the information
 
     @classmethod
     def at(cls, logits: Array, pieces: list[Targets], precision: float, factor: float, order: Order) -> Self:
         """The targets come in pieces that stay in cache."""
-        classes, start = logits.shape[1], 0
+        start = 0
         tables: list[Any] = [np.empty(logits.shape, np.float32, order) for _ in range(4)]
         total = np.empty(len(logits), np.float32)
         for targets in pieces:
@@ -36,9 +37,7 @@ class Slopes(NamedTuple):
             gradient *= weights
             information *= weights
             total[rows] = row_sums(information)
-            diagonal = information + mean * (mean * total[rows, None] - 2 * information)
-            # K / (K - 1) allows for the logits' freedom to shift together.
-            np.multiply(diagonal, classes / (classes - 1), out=curvature)
+            curvature[...] = own_curvature(information, mean)
         return cls._make([*tables, total])
 
     def along(self, v: Array) -> tuple[Array, Array]:

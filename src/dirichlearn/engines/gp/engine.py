@@ -133,7 +133,10 @@ class GaussianProcess(Engine):
         rows = len(X) + (len(posterior.kept[0]) if posterior.kept else 0)
         refined = self.method != "published" and posterior.parts.laplace is not None
         count = self._points(rows, targets.n_classes, refined)
-        return with_rows(posterior, X, targets, count, training, self.arithmetic == "double")
+        grown: Any = with_rows(posterior, X, targets, count, training, self.arithmetic == "double")
+        if self.method == "published":
+            return grown
+        return replace(grown, widening=posterior.widening.grown(grown.parts.mass / posterior.parts.mass))
 
     def _prepare(self, features: Features, targets: Targets, whole: int = 0) -> tuple[Plan, Design, Array]:
         """`whole` is the size of the table, if these rows are only a sample of it."""

@@ -19,6 +19,8 @@ from dirichlearn.engines.gp.smoother import block_rows
 from dirichlearn.engines.gp.solving import Plan, settled, solve
 from dirichlearn.engines.gp.spikes import coarse_columns, fit_spikes
 from dirichlearn.engines.gp.tuning import BATCH_ROWS, LeaveOneOut, Tuned, tune
+from dirichlearn.engines.shortfall import overlooked_doubt
+from dirichlearn.engines.widening import Widening
 from dirichlearn.features import Design
 from dirichlearn.parallel import blocks, parallel_map
 from dirichlearn.prediction import Prediction
@@ -100,13 +102,18 @@ class Fit:
         rows = np.concatenate([fold.test for fold in splits])
         weights = np.concatenate([fold.test_weights for fold in splits])
         first = slice(min(sizes[used - 1], 3 * self.enough))
-        sample = outputs.take(first)
-        posterior = calibrate(
-            posterior, sample, self.X[rows[first]], self.targets.take(rows[first], weights[first])
-        )
+        X, tested = self.X[rows[first]], self.targets.take(rows[first], weights[first])
+        posterior = calibrate(posterior, outputs.take(first), X, tested)
         held_out = posterior.calibrated(outputs, self.X[rows])
         # Whoever asks for held-out predictions needs them to be those of the model returned.
-        return posterior if given else self._with_spikes(posterior), held_out
+        if given:
+            return posterior, held_out
+        widening = Widening(
+            doubt=overlooked_doubt(
+                X, tested, held_out[first], len(self.X if self.whole is None else self.whole)
+            )
+        )
+        return self._with_spikes(replace(posterior, widening=widening)), held_out
 
     def _with_spikes(self, posterior: GaussianProcessPosterior) -> GaussianProcessPosterior:
         """For the closed form on inducing points alone: it has the rows for them, and an exact leave-one-out."""

@@ -110,9 +110,9 @@ class Laplace(Stored):
     def on(self, basis: Basis, rows: int) -> Self:
         """The prior on a basis, with a rank of curvature that so many rows can afford."""
         size, classes = basis.projection.shape[1], len(self.offset)
-        rank = min(
-            size, int(np.clip(np.sqrt(_CURVATURE_WORK / rows / classes), 16, min(300, 30 + size // 3)))
-        )
+        # A class with few observations determines few directions.
+        wanted = min(np.sqrt(_CURVATURE_WORK / rows / classes), 8 * basis.information / classes)
+        rank = min(size, int(np.clip(wanted, 16, min(300, 30 + size // 3))))
         curvature = Curvature.prior(self.amplitude, size, rank)
         return replace(self, basis=basis, weights=np.zeros((size, classes)), curvature=curvature)
 

@@ -1,6 +1,6 @@
 """The fitted Gaussian process of the default method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from dirichlearn.engines.gp.parts import Outputs, Parts
 from dirichlearn.engines.gp.scatter import Scatter
 from dirichlearn.engines.gp.spikes import Spikes
 from dirichlearn.engines.latent import beyond_the_data, faded, from_log_odds, log_odds_variance
+from dirichlearn.engines.widening import Widening
 from dirichlearn.features import Design, Features
 from dirichlearn.kernels import Kernel
 from dirichlearn.prediction import Prediction
@@ -28,6 +29,7 @@ class GaussianProcessPosterior(Posterior):
     kept: tuple[Array, Targets] | None = None  # an exact model's encoded rows, for adding more
     unit: float = 1.0  # the weight that counts as one observation; the parts see weights divided by it
     spikes: tuple[Spikes, ...] = ()
+    widening: Widening = field(default_factory=Widening)
 
     block_rows = 512
 
@@ -43,7 +45,7 @@ class GaussianProcessPosterior(Posterior):
 
     def predict(self, features: Features) -> Prediction:
         X = self._encoded(features)
-        prediction = self.calibrated(self.parts.outputs(X), X)
+        prediction = self.widening(self.calibrated(self.parts.outputs(X), X))
         return beyond_the_data(prediction, self.design.outside(features), self.parts.centre)
 
     def predict_mean(self, features: Features) -> Array:

@@ -8,6 +8,8 @@ from dirichlearn.engines.kernel_counts.evidence import EffectiveEvidence
 from dirichlearn.engines.kernel_counts.information import observations, redundancy
 from dirichlearn.engines.kernel_counts.posterior import KernelCountsPosterior
 from dirichlearn.engines.kernel_counts.sums import CountedRows, Sums
+from dirichlearn.engines.shortfall import overlooked_doubt
+from dirichlearn.engines.widening import Widening
 from dirichlearn.targets import Targets, fit_precision, widened_total
 
 
@@ -22,12 +24,21 @@ def calibrated(
     evidence = EffectiveEvidence.fit(model.kernel, model.readout, held, sums, learned_prior)
     evidence = replace(evidence, gain=evidence.gain * redundancy(model.rows))
     model = replace(model, evidence=evidence)
-    if not targets.has_precision:
-        return model
+    if targets.has_precision:
+        model = _within_scatter(model, evidence, sums, held)
+    doubt = overlooked_doubt(held.points, targets, model.from_sums(sums), len(model.rows))
+    return replace(model, widening=Widening(doubt=doubt))
 
-    # Counts and shares show the whole scatter, of which the model's error is only a part. They cannot tell
-    # that part from overdispersion, so it is lowered only while it is well above the whole, and fits worse.
-    whole = model.readout.precision
+
+def _within_scatter(
+    model: KernelCountsPosterior, evidence: EffectiveEvidence, sums: Sums, held: CountedRows
+) -> KernelCountsPosterior:
+    """Counts and shares show the whole scatter, of which the model's error is only a part.
+
+    They cannot tell that part from overdispersion, so it is lowered only while it is well above the whole, and
+    fits worse.
+    """
+    targets, whole = held.targets, model.readout.precision
     model, score = _with_precision(model, sums, targets)
     for _ in range(3):
         if np.median(evidence(sums)) > 0.6 * whole:

@@ -11,7 +11,7 @@ from dirichlearn._typing import Array
 from dirichlearn.engines.base import Engine
 from dirichlearn.engines.kernel_counts.bandwidth import LocalBandwidth, with_length_scales
 from dirichlearn.engines.kernel_counts.calibration import calibrated
-from dirichlearn.engines.kernel_counts.growing import narrowed, sample, with_cells
+from dirichlearn.engines.kernel_counts.growing import ROUGH, narrowed, sample, with_cells
 from dirichlearn.engines.kernel_counts.information import least_progress, observations
 from dirichlearn.engines.kernel_counts.metric import MOST_MIXED_FEATURES
 from dirichlearn.engines.kernel_counts.posterior import KernelCountsPosterior, Neighbours
@@ -51,7 +51,8 @@ class KernelCounts(Engine):
     row_precision : the overdispersion that limits what a row of counts or shares is worth. "auto" learns it,
         unless kernel and prior are both fixed: then the rows count as given.
     tolerance : on tables of over 10,000 distinct rows, the mean error in probability (total variation) that
-        merging far rows may cause. 0 keeps every sum exact.
+        merging far rows may cause. "auto" is a third of the error that the luck of the rows causes anyway,
+        from 0.005 to 0.03. 0 keeps every sum exact.
     tuning_rows : the size of the sample that the kernel is tuned on; "auto" is 1,000 to 2,500.
     max_steps, patience : tuning ends after `max_steps`, or after `patience` steps without progress.
     """
@@ -67,7 +68,7 @@ class KernelCounts(Engine):
         sharpen: bool = True,
         class_weights: bool = False,
         row_precision: float | str = "auto",
-        tolerance: float = 0.005,
+        tolerance: float | str = "auto",
         tuning_rows: int | str = "auto",
         max_steps: int = 200,
         patience: int = 3,
@@ -116,9 +117,9 @@ class KernelCounts(Engine):
 
         # The last rows took no part in tuning a large table, so they are not flattered by it.
         held = model.rows.take(slice(-_HELD_ROWS, None))
-        model = with_cells(model, held, self.tolerance)
         if len(chosen) < len(targets):
-            model = with_cells(narrowed(model, held, free, training), held, self.tolerance)
+            model = narrowed(with_cells(model, held, self.tolerance and ROUGH), held, free, training)
+        model = with_cells(model, held, self.tolerance)
         return replace(calibrated(model, held, plain, free.prior), balanced=self.class_weights)
 
     def update(
@@ -173,7 +174,7 @@ class KernelCounts(Engine):
             self.check_choice(option, (True, False))
         self.check_choice("scales", ("auto", "one", "feature", "metric"))
         self.check_number("row_precision", 0, strict=True, also=("auto",))
-        self.check_number("tolerance", 0)
+        self.check_number("tolerance", 0, also=("auto",))
         self.check_number("tuning_rows", 10, whole=True, also=("auto",))
         self.check_number("max_steps", 1, whole=True)
         self.check_number("patience", 1, whole=True)

@@ -44,19 +44,14 @@ class EffectiveEvidence(Stored):
         # The bias grows with the dimension. The constants come from simulations with known probabilities.
         bias = np.clip(0.9 * _dimension(kernel.terms[0].embed(rows.points)) - 1, 0.5, 3.0)
         gain = readout.sharpness * max(readout.sharpness, 1.0)
-        size = np.sort(_effective_size(sums))[len(masses) * 9 // 10]
+        size = np.sort(sums.effective_size)[len(masses) * 9 // 10]
         prior = LEARNED_PRIOR_WORTH if learned else total
         return cls(prior, gain, float(bias), max(float(size), 1.0), float(sparse))
 
     def __call__(self, sums: Sums) -> Array:
-        mass, size = sums.counts.sum(axis=1), _effective_size(sums)
+        mass, size = sums.counts.sum(axis=1), sums.effective_size
         inflation = self.gain * (1 + self.bias * np.maximum(size / self.fitted_size, 1.0))
         return self.prior + (1 + size / inflation) * mass / (mass + self.sparse_mass)
-
-
-def _effective_size(sums: Sums) -> Array:
-    mass = sums.counts.sum(axis=1)
-    return mass * (mass / np.maximum(sums.squares, 1e-300))
 
 
 def _dimension(points: Array) -> float:

@@ -14,8 +14,10 @@ from dirichlearn.targets import Targets
 from dirichlearn.training import Training
 
 EXACT_ROWS = 10_000
+ROUGH = 0.015  # a tolerance that is enough for choosing a width
 _CHECKED_ROWS = 300
 _NARROWING = 0.75
+_AUTOMATIC = 0.005, 0.03  # the range of the automatic tolerance
 
 
 def sample(targets: Targets, size: int) -> tuple[Array, Array]:
@@ -31,14 +33,21 @@ def sample(targets: Targets, size: int) -> tuple[Array, Array]:
     return rows, targets.weights[rows] * thinning[targets.values[rows]]
 
 
-def with_cells(model: KernelCountsPosterior, checked: CountedRows, tolerance: float) -> KernelCountsPosterior:
+def with_cells(
+    model: KernelCountsPosterior, checked: CountedRows, tolerance: float | str
+) -> KernelCountsPosterior:
     """Open just enough cells to keep the rows `checked` within `tolerance`; with too many, sum exactly."""
     if len(model.rows) <= EXACT_ROWS or not tolerance:
         return model
     cells, rows = (model.cells, model.rows) if model.cells else MergedCells.split(model.kernel, model.rows)
     exact = replace(model, rows=rows, cells=None, approximation_error=0.0)
     checked = checked.take(slice(_CHECKED_ROWS))
-    truth = model.readout.mean(exact.left_out(checked).counts)
+    sums = exact.left_out(checked)
+    truth = model.readout.mean(sums.counts)
+    if isinstance(tolerance, str):
+        # The mean total variation that the luck of the rows gives these sums, of which a third adds little.
+        luck = np.sqrt(truth * (1 - truth) / (2 * np.pi * (1 + sums.effective_size[:, None]))).sum(axis=1)
+        tolerance = float(np.clip(np.median(luck) / 3, *_AUTOMATIC))
     opened = FEWEST_OPENED
     while opened <= len(cells.sizes) // 3:
         merged = replace(exact, cells=replace(cells, opened=opened))

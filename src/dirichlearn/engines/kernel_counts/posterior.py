@@ -1,6 +1,6 @@
 """A fitted kernel-counts model: the training rows, and how to weigh them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
@@ -14,6 +14,7 @@ from dirichlearn.engines.kernel_counts.evidence import EffectiveEvidence
 from dirichlearn.engines.kernel_counts.readout import CountReadout, smoothed_frequencies
 from dirichlearn.engines.kernel_counts.sums import CountedRows, Queries, Sums, exact_sums, strongest
 from dirichlearn.engines.latent import FADING_FROM
+from dirichlearn.engines.widening import Widening
 from dirichlearn.features import Design, Features
 from dirichlearn.kernels import Kernel
 from dirichlearn.parallel import blocks, parallel_map
@@ -42,6 +43,7 @@ class KernelCountsPosterior(Posterior):
     evidence: EffectiveEvidence | None = None  # None: the sum of the concentrations
     cells: MergedCells | None = None  # None: sums are exact
     approximation_error: float = 0.0  # mean total variation from the exact probabilities, measured in `fit`
+    widening: Widening = field(default_factory=Widening)
 
     block_rows: ClassVar[int] = 16384
 
@@ -60,7 +62,7 @@ class KernelCountsPosterior(Posterior):
         if self.evidence is None:
             return prediction
         evidence = self.evidence(Sums(counts * strict[:, None], squares * strict))
-        return Prediction.from_evidence(prediction.mean, evidence, prediction.precision)
+        return self.widening(Prediction.from_evidence(prediction.mean, evidence, prediction.precision))
 
     def split(self, features: Features) -> list[Features]:
         """Blocks are large for cells, each of which costs a call, and small enough to share out otherwise."""
@@ -126,6 +128,7 @@ class KernelCountsPosterior(Posterior):
             design=self.design.covering(features),
             rows=rows,
             cells=cells,
+            widening=self.widening.grown(rows.mass.sum() / self.rows.mass.sum()),
             readout=replace(self.readout, frequencies=smoothed_frequencies(rows)),
         )
 

@@ -95,6 +95,12 @@ class Sums(NamedTuple):
     counts: Array  # (q, K): sum over j of k_j * mass_j * shares_j
     squares: Array  # (q,): sum over j of k_j^2 * mass_j
 
+    @property
+    def effective_size(self) -> Array:
+        """(q,): the observations of equal weight whose mean would have the same variance."""
+        mass = self.counts.sum(axis=1)
+        return mass * (mass / np.maximum(self.squares, 1e-300))
+
     def add(self, where: Array | slice, kernel: Kernel, queries: Queries, rows: CountedRows) -> None:
         """Add the exact contribution of a few rows to the queries, which stand at `where`."""
         embedded, counts = embed(kernel, rows.points), rows.counts

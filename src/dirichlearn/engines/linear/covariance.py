@@ -108,6 +108,7 @@ class Rotation(Stored):
 
     columns: Array
     axes: Array
+    idle: int = 0  # the first axes, along which no row lies
 
     @cached_property
     def _single_axes(self) -> Array:
@@ -127,10 +128,10 @@ class Rotation(Stored):
         joined = sparse.hstack([sparse.csr_array(turned), x[:, others]], format="csr")
         return joined[:, np.argsort(np.concatenate([self.columns, others]))]
 
-    def of_columns(self, vectors: Array, back: bool = False) -> Array:
-        vectors = vectors.copy()
-        vectors[self.columns] = (self.axes if back else self.axes.T) @ vectors[self.columns]
-        return vectors
+    @cached_property
+    def used(self) -> Array:
+        """The axes that are not idle."""
+        return np.ascontiguousarray(self.axes[:, self.idle :])
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +156,7 @@ class DiagonalCovariance(ClasswiseCovariance):
         is what a random matrix of that shape gives (the Marchenko-Pastur equation).
         """
         centres = first / (first[0] + ridge[0] + 1e-100)
-        centres[0] = 0.0
+        centres[0] = centres[rotation.columns[: rotation.idle]] = 0.0
         curvature = np.maximum(second - centres * first, 0.0)
         floor = ridge[:, None] + 1e-12 * second + 1e-100
         if len(loose):
@@ -166,10 +167,18 @@ class DiagonalCovariance(ClasswiseCovariance):
         return cls(rotation, centres, 1 / (curvature + floor))
 
     def times(self, vectors: Array) -> Array:
-        turned = self.rotation.of_columns(vectors)
+        """The idle axes all have the prior's variance, so they are never turned to."""
+        rotation, turned = self.rotation, vectors.copy()
+        columns, used = as_slice(rotation.columns), as_slice(rotation.columns[rotation.idle :])
+        turned[used] = rotation.used.T @ vectors[columns]
         result = (turned - self.centres * turned[0]) * self.variances
-        result[0] -= np.sum(self.centres * result, axis=0)
-        return self.rotation.of_columns(result, back=True)
+        result[0] -= np.einsum("jk,jk->k", self.centres, result)
+        if not rotation.idle:
+            result[columns] = rotation.used @ result[used]
+            return result
+        prior = self.variances[rotation.columns[0]]
+        result[columns] = rotation.used @ (result[used] - prior * turned[used]) + prior * vectors[columns]
+        return result
 
     def logit_variance(self, x: Any, classes: slice = slice(None)) -> Array:
         """The sum over j of (z_j - z_0 centre_j)^2 variance_j, multiplied out so that z may be sparse."""

@@ -131,7 +131,8 @@ class Classwise:
             return {"gram": z.T @ z}
 
         axes = np.linalg.eigh(rows.sample(_AXES_ROWS).total(block)["gram"])[1]
-        return cls(Rotation(columns, axes), np.setdiff1d(numbers, columns), not encoding.is_unscaled)
+        idle = 0 if encoding.is_unscaled else max(len(columns) - len(rows), 0)
+        return cls(Rotation(columns, axes, idle), np.setdiff1d(numbers, columns), not encoding.is_unscaled)
 
     def order(self, form: Form) -> int:
         return 1 if form == "multinomial" else 2

@@ -12,6 +12,7 @@ import numpy as np
 
 from dirichlearn._typing import Array
 from dirichlearn.distributions.likelihood import row_sums
+from dirichlearn.engines.latent import own_curvature
 from dirichlearn.engines.linear.grams import Grams
 from dirichlearn.targets import Targets, probabilities
 
@@ -105,11 +106,7 @@ def packed_hessian(x: Any, weights: Array, found: Local, first: int) -> Array:
 
 
 def class_information(form: Form, targets: Targets, outputs: Array) -> Array:
-    """(n, K): each logit's own expected curvature, the diagonal of P' diag(c) P, times K / (K - 1).
-
-    Treating the logits as independent with these curvatures is exact for two classes, and for equal ones.
-    """
+    """(n, K): each logit's own expected curvature, times the row's weight."""
     mean, precision = mean_and_precision(form, outputs)
     own = mean * targets.totals[:, None] if form == "multinomial" else targets.information(mean, precision)
-    information = np.maximum(own + mean * (row_sums(own)[:, None] * mean - 2 * own), 0.0)
-    return information * (targets.weights * targets.n_classes / (targets.n_classes - 1))[:, None]
+    return np.maximum(own_curvature(own, mean), 0.0) * targets.weights[:, None]

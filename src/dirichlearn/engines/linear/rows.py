@@ -24,9 +24,6 @@ def block_rows(encoding: LinearEncoding, classes: int) -> int:
 def encoded(
     encoding: LinearEncoding, features: Features, targets: Targets, whole_groups: bool = False
 ) -> RowsInMemory:
-    # Freeing one large block tells glibc to keep memory between passes. Otherwise it hands each block's
-    # working arrays back to the system, and a quarter of a fit goes on page faults.
-    np.empty(2**21)
     size = block_rows(encoding, targets.n_classes)
     pieces: Sequence[Any] = even_blocks(len(targets), size)
     if whole_groups and targets.groups is not None:

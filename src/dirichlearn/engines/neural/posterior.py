@@ -1,6 +1,6 @@
 """An ensemble of trained networks, with the evidence behind it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -19,6 +19,9 @@ from dirichlearn.engines.neural.evidence import (
     sample_rows,
 )
 from dirichlearn.engines.neural.network import Network
+from dirichlearn.engines.optimism import fit_discount
+from dirichlearn.engines.shortfall import overlooked_doubt
+from dirichlearn.engines.widening import Widening
 from dirichlearn.features import Design, Features
 from dirichlearn.parallel import parallel_map
 from dirichlearn.prediction import Prediction
@@ -51,6 +54,7 @@ class NeuralPosterior(Posterior):
         tuple[float, float] | None
     )  # of the log precisions in training; None if the data cannot show it
     precision_line: tuple[float, float] = (0.0, 1.0)  # the intercept and slope that calibrate a log precision
+    widening: Widening = field(default_factory=Widening)
 
     block_rows: ClassVar[int] = 1024
 
@@ -81,7 +85,8 @@ class NeuralPosterior(Posterior):
         variance = (IN_ENSEMBLE if count > 1 else ALONE) * log_odds_variance(
             mean, variance / count
         ) + disagreement
-        return self.totals.prediction(mean, variance, self._precision(log_precision / count), outside)
+        precision = self._precision(log_precision / count)
+        return self.widening(self.totals.prediction(mean, variance, precision, outside))
 
     def _outside(self, features: Features, matrix: Array) -> Array:
         return np.maximum(
@@ -112,7 +117,7 @@ def fit_posterior(
     targets: Targets,
     held_out: HeldOut | None,
 ) -> NeuralPosterior:
-    """Add evidence to trained networks, and calibrate their precision if rows were held out."""
+    """Add evidence to trained networks, and calibrate them if rows were held out."""
     rows = sample_rows(len(targets), max(targets.n_classes, len(design.sources)))
     matrix, sample = encoded(design, features.take(rows)), targets.take(rows)
     weights = sample.weights * (targets.weights.sum() / sample.weights.sum())
@@ -138,9 +143,7 @@ def fit_posterior(
         smoothing=0.0 if plain else 0.5 / (1 + information.sum() / min(targets.weights.mean(), 1.0)),
         precision_range=(log_precision.min(), log_precision.max()) if shows_precision(targets) else None,
     )
-    if held_out is None or posterior.precision_range is None:
-        return posterior
-    return replace(posterior, precision_line=_calibrated(posterior, features, targets, held_out))
+    return posterior if held_out is None else _calibrated(posterior, features, targets, held_out)
 
 
 def shows_precision(targets: Targets) -> bool:
@@ -165,20 +168,34 @@ def _metrics(design: Design, networks: tuple[Network, ...]) -> tuple[Array, Arra
 
 def _calibrated(
     posterior: NeuralPosterior, features: Features, targets: Targets, held_out: HeldOut
+) -> NeuralPosterior:
+    step = -(-len(held_out.rows) // sample_rows(len(held_out.rows), 16 * targets.n_classes).stop)
+    held_out = HeldOut(*(part[::step] for part in held_out))
+    seen, tested = features.take(held_out.rows), targets.take(held_out.rows, held_out.weights)
+    in_sample, mean = posterior.predict_all(seen), probabilities(held_out.logits)
+    discount = fit_discount(tested, Prediction.from_evidence(mean, in_sample.evidence), in_sample.mean)
+    # On a wide table the members disagree far more on their own rows than on new ones, so that is not counted.
+    surest = Prediction.from_evidence(mean, np.full(len(mean), posterior.totals.evidence))
+    posterior = replace(
+        posterior, widening=Widening(discount, overlooked_doubt(seen, tested, surest, len(targets)))
+    )
+    if posterior.precision_range is None:
+        return posterior
+    line = _precision_line(posterior.precision_range, tested, in_sample.evidence, held_out)
+    return replace(posterior, precision_line=line)
+
+
+def _precision_line(
+    precision_range: tuple[float, float], tested: Targets, evidence: Array, held_out: HeldOut
 ) -> tuple[float, float]:
     """The line through the log precisions that maximises the held-out predictive likelihood.
 
     The total T = E P / (E + P + 1) has d log T / d log P = (E + 1) / (E + P + 1). A prior worth a few rows holds
     the slope near 1.
     """
-    assert posterior.precision_range is not None
-    some = slice(
-        None, None, -(-len(held_out.rows) // sample_rows(len(held_out.rows), 16 * targets.n_classes).stop)
-    )
-    rows, weights, logits, log_precision = (part[some] for part in held_out)
-    tested, evidence = targets.take(rows), posterior.predict_all(features.take(rows)).evidence
+    rows, weights, logits, log_precision = held_out
     weights = weights / weights.sum()
-    log_precision = np.clip(log_precision, *posterior.precision_range)
+    log_precision = np.clip(log_precision, *precision_range)
     centre = float(weights @ log_precision)
     offsets, pull = log_precision - centre, 2 / len(rows)
 
