@@ -201,13 +201,3 @@ def test_a_spent_budget_does_not_flatter_the_linear_engine():
     y = X[:, :30].sum(axis=1) / 3 > random.logistic(size=1300)
     model = dl.DirichletClassifier(dl.Auto(time_budget=1e-3)).fit(X[:300], y[:300])
     assert -model.predict_distribution(X[300:]).log_prob(y[300:]).mean() < 0.75
-
-
-def test_boosting_gives_up_on_counts_that_another_engine_predicts_far_better():
-    random = np.random.default_rng(0)
-    X = random.normal(size=(300, 10))
-    counts = random.multinomial(2000, softmax(X @ random.normal(size=(10, 3)) / 3, axis=1))
-    trees = dl.Boosted(learning_rate=0.1, leaves=4)
-    model = dl.CountRegressor(dl.Auto(["linear", trees])).fit(X, counts)
-    assert (model.history_.stage == "boosted: boosting").sum() < 100
-    assert model.posterior_.members[1].posterior is None

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -117,3 +119,21 @@ def test_added_rows_lift_the_doubt(name):
     model = dl.ShareRegressor(name).fit(X[:60], shares[:60])
     before = model.posterior_.widening.doubt
     assert 0 < model.partial_fit(X[60:], shares[60:]).posterior_.widening.doubt < before / 5
+
+
+def test_groups_of_unrelated_rows_add_no_doubt_and_near_copies_count_once():
+    X, shares, _ = problem(300, 30, 2, strength=0.0)
+    flat = dl.Prediction.from_evidence(np.tile(shares.mean(axis=0), (300, 1)), np.full(300, 1e6))
+
+    def doubt(rows, groups=None):
+        return overlooked_doubt(X[rows], replace(as_targets(shares[rows]), groups=groups), flat[rows], 300)
+
+    everything, copies = np.arange(300), np.arange(300) % 30
+    assert_allclose(doubt(everything, everything % 12), doubt(everything), rtol=0.3)
+    assert_allclose(doubt(copies, copies), doubt(np.arange(30)))
+
+
+def test_one_row_with_all_the_weight_gives_a_finite_evidence():
+    X = problem(14, 20, 2)[0]
+    model = dl.DirichletClassifier("boosted").fit(X, np.arange(14) % 3, np.r_[1, np.full(13, 1e-200)])
+    assert np.isfinite(model.predict_distribution(X).evidence).all()

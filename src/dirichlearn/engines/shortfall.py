@@ -8,9 +8,11 @@ Where the rows cannot tell even that much, the flat prior on the signal's part l
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, softmax
 
 from dirichlearn._typing import Array
+from dirichlearn.engines.holding_out import independent_rows
 from dirichlearn.features import Design, Features
 from dirichlearn.prediction import Prediction
 from dirichlearn.targets import Targets
@@ -27,15 +29,13 @@ def overlooked_doubt(
 ) -> float:
     """What a `Widening` must add to the held-out predictions for some of a table's rows, which may come encoded."""
     width = len(seen.columns) if isinstance(seen, Features) else seen.shape[1]
-    if table_rows > _ROWS_PER_COLUMN * width:
+    if max(table_rows, targets.weights.sum() * targets.repeats) > _ROWS_PER_COLUMN * width:
         return 0.0
-    # The rows of one group would explain each other.
-    rows = np.unique(targets.rows if targets.groups is None else targets.groups, return_index=True)[1]
-    rows = np.sort(rows[targets.totals[rows] > 0])[:_MOST_ROWS]
-    if len(rows) < _FEWEST_ROWS:
+    rows = _unrelated(targets)[:_MOST_ROWS]
+    weights = targets.weights[rows] / targets.weights[rows].sum()
+    if not len(rows) or weights @ weights > 1 / _FEWEST_ROWS:
         return 0.0
     shares, held_out = targets.take(rows).shares, held_out[rows]
-    weights = targets.weights[rows] / targets.weights[rows].sum()
     scatter = weights @ np.sum((shares - held_out.mean) ** 2, axis=1)
     if isinstance(seen, Features):
         some = replace(seen.take(rows), scale=True)
@@ -49,15 +49,27 @@ def overlooked_doubt(
     return float(np.clip((error - claimed) / max(room - claimed, 1e-300), 0.0, _MOST_DOUBT))
 
 
+def _unrelated(targets: Targets) -> Array:
+    """Each row once, and of each group only as many as it is worth, since near copies would explain each other."""
+    rows = np.sort(np.unique(targets.rows, return_index=True)[1])
+    rows = rows[targets.totals[rows] > 0]
+    if targets.groups is None or not len(rows):
+        return rows
+    groups = pd.Series(targets.groups[rows])
+    each = round(independent_rows(targets.take(rows)) / groups.nunique())
+    return rows[groups.groupby(groups).cumcount().to_numpy() < each]
+
+
 def noise_posterior(X: Array, Y: Array, weights: Array) -> tuple[Array, Array]:
     """Values of the variance that a linear function of X leaves in a row of Y, and their probabilities.
 
     For a part s of signal, each column of Y has the covariance v (s X X' + (1 - s) I), with X scaled to rows of
     unit length. Its restricted likelihood, at the best v, needs only the eigenvalues of X X'.
     """
-    root = np.sqrt(len(X) * weights)[:, None]
-    X, Y = ((cells - weights @ cells) * root for cells in (X, Y))
-    if not X.any() or not Y.any():
+    # Weights on X as well would let a heavy row's length explain its own target.
+    Y = (Y - weights @ Y) * np.sqrt(len(X) * weights)[:, None]
+    X, Y = X - X.mean(axis=0), Y - Y.mean(axis=0)
+    if min(np.abs(X).max(initial=0.0), np.abs(Y).max()) < 1e-30:
         return np.array([np.inf]), np.ones(1)
     X /= np.sqrt(np.sum(X**2) / len(X))
     wide = X.shape[1] > len(X)

@@ -82,8 +82,8 @@ class Auto(Engine):
         members: dict[str, BlendMember] = {}
         held_out = []
         for name, engine, own in turns():
-            if members and isinstance(engine, Boosted):
-                own = _giving_up(own, min(member.log_loss for member in members.values()), targets)
+            if members and isinstance(engine, Boosted) and not targets.has_precision:
+                own = _giving_up(own, min(member.log_loss for member in members.values()), targets.n_classes)
             if novelty.columns is None or isinstance(engine, Linear):
                 posterior, prediction = engine.fit_validated(features, targets, own, splits)
             else:
@@ -117,21 +117,16 @@ class Auto(Engine):
         )
 
 
-def _giving_up(training: Training, best: float, targets: Targets) -> Training:
-    """End boosting once it is heading so far above the `best` log loss that it would add almost nothing.
+def _giving_up(training: Training, best: float, classes: int) -> Training:
+    """End boosting once it is heading for over twice the `best` log loss, from where it would add almost nothing.
 
-    That is over twice the loss of labels, or 1.4 times the scatter of counts and shares in each direction. The
-    forecast is that the loss falls again as it did over the last half of the steps.
+    The forecast is that the loss falls again by the factor that it fell over the last half of the steps.
     """
-    losses, classes = [], targets.n_classes
+    losses = []
 
     def callback(step: Step) -> bool:
         losses.append(step.loss)
-        earlier = losses[len(losses) // 2]
-        if targets.has_precision:
-            hopeless = len(losses) >= 30 and 2 * step.loss - earlier > best + (classes - 1) / 2 * np.log(1.4)
-        else:
-            hopeless = len(losses) >= max(30, classes) and step.loss**2 > 2.2 * best * earlier
+        hopeless = len(losses) >= max(30, classes) and step.loss**2 > 2.2 * best * losses[len(losses) // 2]
         return bool(training.callback is not None and training.callback(step)) or hopeless
 
     return replace(training, callback=callback)

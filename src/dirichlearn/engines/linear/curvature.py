@@ -131,7 +131,9 @@ class Classwise:
             return {"gram": z.T @ z}
 
         axes = np.linalg.eigh(rows.sample(_AXES_ROWS).total(block)["gram"])[1]
-        idle = 0 if encoding.is_unscaled else max(len(columns) - len(rows), 0)
+        # Beside a huge curvature, the rounding along an idle axis is no longer lost in the prior.
+        moderate = not encoding.is_unscaled and rows.mass < 1e6
+        idle = max(len(columns) - len(rows), 0) * moderate
         return cls(Rotation(columns, axes, idle), np.setdiff1d(numbers, columns), not encoding.is_unscaled)
 
     def order(self, form: Form) -> int:
