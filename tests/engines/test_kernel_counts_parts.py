@@ -176,3 +176,10 @@ def test_the_automatic_tolerance_costs_little_beside_the_models_own_error():
     merged, exact = (each.predict_proba(X[:500]) for each in (model, exact_twin(model)))
     assert model.posterior_.cells is not None
     assert total_variation(merged, truth[:500]) < 1.05 * total_variation(exact, truth[:500])
+
+
+def test_more_classes_than_rows_are_predicted_about_as_well_as_by_equal_shares():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(2100, 3)), random.integers(200, size=2100)
+    model = dl.DirichletClassifier("kernel", classes=range(200)).fit(X[:100], y[:100])
+    assert -model.predict_distribution(X[100:]).log_prob(y[100:]).mean() < np.log(200) + 0.35

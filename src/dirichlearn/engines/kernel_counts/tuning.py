@@ -65,7 +65,10 @@ class ReadoutSpace:
 def tune(model: KernelCountsPosterior, free: Free, stage: Stage) -> KernelCountsPosterior:
     """Tune on all of the model's rows, at a cost of their number squared for each step."""
     # Very precise rows make the loss so steep in the prior's parts that no other step would be taken.
-    class_freedom = min(10 / np.sqrt(information(model.readout, model.rows.targets)), 1.0)
+    # With few observations of each class, its part would be fitted to the very rows that are left out.
+    worth = information(model.readout, model.rows.targets)
+    per_class = worth * observations(model.rows) / model.rows.targets.n_classes
+    class_freedom = min(10 / np.sqrt(worth), (per_class / 7) ** 2, 1.0)
     metrics = MetricSpace(model.kernel, model.rows, free.scales)
     readouts = ReadoutSpace(model.readout, free, class_freedom)
     objective, cut = LeaveOneOut(model.rows), len(metrics.spreads)
