@@ -57,5 +57,5 @@ class CountReadout(Stored):
 
 def smoothed_frequencies(rows: CountedRows) -> Array:
     """(K,): each class's part of all counts, with half an observation added to each class."""
-    totals = rows.class_totals + 0.5 * min(1.0, rows.mass.sum() / rows.targets.n_classes)
+    totals = rows.class_totals + 0.5 * min(1.0, rows.mass.sum() / min(len(rows), rows.targets.n_classes))
     return totals / totals.sum()
