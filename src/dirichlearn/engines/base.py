@@ -64,7 +64,8 @@ class Engine(BaseEstimator, ABC):
     ) -> tuple[Posterior, Prediction]:
         """The posterior of `fit`, and held-out predictions for each fold's test rows in turn.
 
-        This refits for every fold. An engine that validates itself anyway overrides it.
+        This refits for every fold. An engine that validates itself anyway overrides it, and may leave out
+        its `Widening`, since a blend fits its own.
         """
 
         def held_out(fold: Fold) -> Prediction:
